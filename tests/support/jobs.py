@@ -38,19 +38,15 @@ def watch_running(machine, *arguments, seconds=2, **settings):
 def assert_cause(watch, expected, tries=3):
     """`watch()` gives the JSON. Other tests can starve a job, and that is then the true cause.
 
-    A job that was starved is watched again. Contention passes only after several tries, and only
-    if the whole machine was busy.
+    Such an answer passes only after several tries, and only if the whole machine was busy.
     """
-    causes = []
     for _ in range(tries):
         idle, began = psutil.cpu_times().idle, time.monotonic()
         usage = watch()
         idle_cores = (psutil.cpu_times().idle - idle) / (time.monotonic() - began)
-        if usage["cause"]["id"] == expected:
+        if usage["cause"]["id"] != "cpu-contention":
+            assert usage["cause"]["id"] == expected, usage["cause"]
             return usage
-        assert usage["cause"]["figures"].get("starved_cores"), usage["cause"]
-        causes.append(usage["cause"]["id"])
-    assert "cpu-contention" in causes, causes
     busy_cores = psutil.cpu_count() - idle_cores
     assert busy_cores > 1.2 * usage["cause"]["figures"]["cpu_cores"], usage["cause"]
     warnings.warn(f"The machine was too busy to show {expected}.", stacklevel=2)

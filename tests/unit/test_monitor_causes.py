@@ -43,6 +43,8 @@ def cause_of(load, percent=10, **more):
         (cpu(0.7, 16, 0.7, starved=0.3), "one-thread", "ran 70%"),
         (cpu(1, 1, 1), "all-cores", "1.00 of 1 core."),
         (cpu(0.8, 1, 0.8, starved=0.2), "all-cores", "0.80 of 1 core."),
+        (cpu(0.82, 1, 0.82), "all-cores", "0.82 of 1 core."),
+        (cpu(0.7, 1, 0.35, starved=0.12), "all-cores", "0.70 of 1 core."),
         (cpu(7.5, 8, 0.95), "all-cores", "7.50 of 8 cores"),
         (cpu(0.25, 0.25, 0.1), "all-cores", "0.25 of 0.25 cores"),
         (cpu(0.4, 16, 0.4, starved=0.6), "cpu-contention", "queued for 0.60 more"),

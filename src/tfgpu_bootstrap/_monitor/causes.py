@@ -57,7 +57,9 @@ def _cpu_limit(load: CpuLoad) -> Cause | None:
     wanted, used = load.cpu_cores + load.starved_cores, _share_of_cores(load)
     if wanted < _MOSTLY_WAITING * min(load.allowed_cores, 1):
         return None
-    wants_all_cores = wanted >= _ALL_CORES * load.allowed_cores
+    # On a single core, one full thread leaves nothing for a second.
+    full = _ALL_CORES if load.allowed_cores > 1 else _FULL_THREAD
+    wants_all_cores = wanted >= full * load.allowed_cores
     if not wants_all_cores and (cause := _one_thread(load, wanted)):
         return cause
     if load.starved_cores >= _STARVED * wanted:
