@@ -111,7 +111,9 @@ def new_environment(prefix, *requirements, python="3.11"):
 
 def pip_environment(name, *requirements, python="3.11"):
     def build(prefix):
-        new_environment(prefix, *requirements, *DEPENDENCIES, python=python)
+        built = new_environment(prefix, *requirements, *DEPENDENCIES, python=python)
+        if name.startswith("tf-2."):  # Leaves bytecode, which each clone would otherwise compile.
+            call(built.python, "-I", "-c", "import tensorflow; tensorflow.keras.layers")
 
     environment = Environment(cached(name, (requirements, DEPENDENCIES, python), build))
     # As our wheel installs it.
