@@ -12,7 +12,7 @@ from support.grid import OURS
 
 
 class Case:
-    before = ""  # Keras 2 reads a variable back, and so needs a device that computes.
+    steps = ("fit",)
 
     def __init__(self, machine, release):
         self.machine, self.environment = machine, tensorflow(release).clone(machine.folder / "env")
@@ -119,7 +119,7 @@ def broken_plugin(case):
 
 def legacy_keras(case):
     case.machine.variables["TF_USE_LEGACY_KERAS"] = 1
-    case.before = "import tensorflow; tensorflow.config.set_visible_devices([], 'GPU')"
+    case.steps = ()  # This Keras's `fit` compares a variable, and so needs a device that computes.
 
 
 def stray_keras_folder(case):
@@ -290,7 +290,7 @@ def test_doctor_agrees_with_tensorflow_and_fix_repairs_it(machine, name):
 
     def work():
         """As a script in the working folder."""
-        return machine.work(python, f"{OURS}; sys.path.insert(0, ''); {case.before}", "fit")
+        return machine.work(python, f"{OURS}; sys.path.insert(0, '')", *case.steps)
 
     found, truth = failures(), work()
     assert bool(found) == bool(change.cause), (found, truth)
