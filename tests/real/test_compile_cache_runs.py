@@ -198,8 +198,10 @@ def test_eight_jobs_at_once(machine):
 @slow
 def test_a_job_that_is_killed_leaves_its_entries(machine):
     code = """
-import glob, time
-while not glob.glob("cache/v2/*/*.zip"):
+import glob, time, zipfile
+from tfgpu_bootstrap._compile_cache.exchange import FOLDER
+tuned = len(tf.io.gfile.glob(f"{FOLDER}/*.textproto"))
+while sum(len(zipfile.ZipFile(one).namelist()) for one in glob.glob("cache/v2/*/*.zip")) < tuned:
     time.sleep(0.1)
 os.kill(os.getpid(), 9)
 """
@@ -219,6 +221,8 @@ def test_a_child_with_only_the_hook_gets_the_option_of_its_parent(machine):
         tfgpu_bootstrap.activate(compile_cache="cache", quiet_start=True)
         for folder in ("tmp", "home"):
             subprocess.run([sys.executable, "-c", {child!r}], cwd=folder, check=True)
+            print("The child has ended.", file=sys.stderr, flush=True)
     """
     settings = {**SETTINGS, "TFGPU_BOOTSTRAP_COMPILE_CACHE": None}
-    assert machine.python(parent, python=python, **settings).stderr.count(TUNED) == 1
+    logs = machine.python(parent, python=python, **settings).stderr.split("The child has ended.")
+    assert [TUNED in log for log in logs] == [True, False, False]
