@@ -149,7 +149,20 @@ print(sorted(set(re.findall(r"/.*\\.so\\S*", open("/proc/self/maps").read()))))
         assert "nvidia/cu13/lib/libcudart.so.13" in stock
         assert machine.python(OURS + self.LOADED, python=shared.python).stdout == stock
 
-    def test_tensorflow_compiles_and_gets_only_what_it_would_miss(self, machine, shared):
+    @pytest.mark.parametrize(
+        ("shared", "driver", "from_pytorch"),
+        [
+            ("TensorFlow's cuDNN", 12090, []),
+            # Both name their cuSPARSE alike, so they share it where the driver runs CUDA 13.
+            ("TensorFlow's cuDNN", 13000, ["libcusparse.so.12", "libnvJitLink.so.13"]),
+            ("PyTorch's cuDNN", 13000, ["libcusparse.so.12", "libnvJitLink.so.13"]),
+        ],
+        indirect=["shared"],
+    )
+    def test_tensorflow_compiles_and_gets_only_what_it_would_miss(
+        self, machine, shared, driver, from_pytorch
+    ):
+        machine.variables["GPUSIM_DRIVER"] = driver
         checks = """
 loaded, exported = open("/proc/self/maps").read(), os.environ["LD_LIBRARY_PATH"]
 assert not re.search("libcudnn|libnccl|libcurand", loaded), loaded
@@ -158,7 +171,18 @@ assert "/cusolver/" in exported
 """
         ours = machine.probe(shared.python, OURS, checks, TFGPU_BOOTSTRAP_CHILDREN=1)
         assert ours.compiled_from(shared.site), ours
-        assert not [path for path in ours["libraries"] if "/cu13/" in path]
+        theirs = [path.rpartition("/")[2] for path in ours["libraries"] if "/cu13/" in path]
+        assert theirs == from_pytorch
+
+    @pytest.mark.parametrize("shared", ["PyTorch's cuDNN"], indirect=True)
+    def test_one_fix_where_the_driver_is_too_old_for_its_cudnn(self, machine, shared):
+        machine.go_online()
+        machine.variables["GPUSIM_DRIVER"] = 12090
+        before = machine.work(shared.python, OURS, "until-failure")
+        assert (before.runs, "ActivationWarning" in before.stderr) == (False, True)
+        done = machine.cli("fix", "--yes", python=shared.python)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert machine.work(shared.python, OURS).runs
 
 
 @slow
