@@ -96,6 +96,11 @@ NCCL_LINKED = Kind(
     "Use TensorFlow 2.20 or later, which takes NCCL from a wheel. Or give the strategy "
     "cross_device_ops=tf.distribute.HierarchicalCopyAllReduce().",
 )
+XLA_LACKS = Kind(
+    "no matrix products in XLA",
+    "gpu-support",
+    "Uninstall jax and jaxlib, or do without jit_compile=True.",
+)
 NO_NCCL = Kind("no NCCL", "libraries", Repair.SUITABLE_WHEEL)
 DRIVER_OLD = Kind("old driver", "driver", Repair.OTHER_RELEASE)
 NO_ANSWER = Kind("no answer", "driver", KEEP_LOADED)

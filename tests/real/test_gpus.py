@@ -1,5 +1,6 @@
 """Real TensorFlow on each kind of GPU, under a driver that checks GPU code as a real one does."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,8 @@ def test_where_the_nccl_of_a_release_ends(release, linked_in, last):
 @pytest.mark.parametrize(
     ("release", "gpu", "driver", "newer_ptxas", "runs"),
     [
+        ("2.11.1", 37, 11040, False, True),
+        ("2.13.1", 37, 11040, False, True),
         ("2.14.1", 37, 11040, False, True),
         ("2.15.1", 121, 13000, True, True),
         ("2.16.1", 52, 12000, False, True),
@@ -91,6 +94,18 @@ def test_other_gpus_and_drivers(machine, release, gpu, driver, newer_ptxas, runs
     become(machine, gpu, driver, newer_ptxas)
     cell = run_cell(machine, release)
     assert (cell.work.runs, cell.agrees) == (runs, True), cell
+
+
+@slow
+def test_on_a_k80_jax_lives_and_doctor_says_how_xla_gets_its_products(machine):
+    environment = tensorflow("2.12.1").clone(machine.folder / "env")  # It brings JAX.
+    become(machine, 37, 11040)
+    both = f"{OURS}, tensorflow, jax; jax.jit(jax.numpy.sin)(1.0)"
+    machine.python(both, python=environment.python)
+    said = " ".join(machine.cli("doctor", python=environment.python).stdout.split())
+    assert re.search("WARN .*matrix products .* Uninstall jax and jaxlib", said), said
+    environment.uninstall("jax", "jaxlib")
+    assert machine.work(environment.python, OURS, "fit").runs
 
 
 @slow

@@ -478,3 +478,37 @@ class TestXlaOnLaterGpus:
         ours = self.start(install, "2.18.1", **RTX_50)
         assert ours.ptxas == install.site / "nvidia/cuda_nvcc/bin/ptxas"
         assert ours.for_xla["XLA_FLAGS"].endswith(" --xla_gpu_enable_triton_gemm=false")
+
+
+class TestXlaOnKepler:
+    NO_RUNTIME = "--xla_gpu_enable_xla_runtime_executable=false"
+
+    def flags(self, install, release, gpus):
+        shutil.rmtree(next(install.site.glob("tensorflow-2*")))
+        fakes.tensorflow(install.site, release)
+        config = install.site / "tensorflow/include/third_party/gpus/cuda/cuda_config.h"
+        config.write_text(config.read_text().replace("60, 80", "35, 80"))
+        ours = install.run("import tfgpu_bootstrap, tensorflow", GPUSIM_CC=gpus)
+        return [one for one in ours.for_xla["XLA_FLAGS"].split() if "data_dir" not in one]
+
+    @pytest.mark.parametrize(
+        ("release", "gpus", "flags"),
+        [
+            ("2.11.1", "37", []),
+            ("2.12.1", "35", [NO_RUNTIME]),
+            ("2.13.1", "37,37", [NO_RUNTIME]),
+            ("2.14.1", "37", [NO_RUNTIME, "--xla_gpu_autotune_level=0"]),
+            ("2.14.1", "50", []),
+            ("2.14.1", "86,35", []),
+        ],
+    )
+    def test_only_it_gets_the_flags(self, install, release, gpus, flags):
+        assert self.flags(install, release, gpus) == flags
+
+    @pytest.mark.parametrize(
+        ("in_jax", "flags"),
+        [("xla_gpu_enable_xla_runtime_executable\0", [NO_RUNTIME]), ("xla_dump_to\0", [])],
+    )
+    def test_but_none_of_which_jax_would_die(self, install, in_jax, flags):
+        fakes.write(install.site / "jaxlib/xla_extension.so", in_jax)
+        assert self.flags(install, "2.13.1", "37") == flags

@@ -13,6 +13,7 @@ from .._cuda import store, toolkits, wheels, xla_flags, xla_setup
 from .._cuda.compiler import Compiler, choose_compiler, examined, is_settled
 from .._cuda.exports import users_own
 from .._cuda.files import Environment, Source, Tools, tools_in
+from .._cuda.frameworks import jax_dies_of
 from .._cuda.libraries import LibrarySet, choose_libraries
 from .._cuda.process import Process, look_at_process
 from .._cuda.sites import find_sites
@@ -138,6 +139,12 @@ def make_plan(
         xla = xla_setup.with_wrapper(xla, compiler.ptxas, compiler.libdevice)
     if max(gpus, default=0) > needs.release.triton_gemm_until:
         xla = xla._replace(flag=xla_setup.WITHOUT_TRITON)
+    if verdict.uses_kepler and (flags := needs.release.flags_for_kepler):
+        if any(jax_dies_of(flag, needs.python.path) for flag in flags):
+            summary = "On this GPU, XLA's matrix products need a flag of which JAX would die."
+            findings.append(Problem(problems.XLA_LACKS, summary, blocking=False))
+        else:
+            xla = xla._replace(flag=" ".join(flags))
     return plan._replace(xla=xla, verdict=verdict, retargeting=retargeting)
 
 

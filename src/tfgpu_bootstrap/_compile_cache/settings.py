@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import glob
-import mmap
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._cuda import xla_flags
+from .._cuda.frameworks import jax_dies_of
 from .._cuda.known_flags import LIBRARIES, known_flags
 from .._gpu.hardware import Hardware
 from .._util import elf
@@ -18,11 +17,6 @@ from .exchange import FOLDER
 # The second is for 2.21's convolutions.
 _FLAGS = ("xla_gpu_per_fusion_autotune_cache_dir", "xla_gpu_experimental_autotuner_cache_dir")
 _WORDS_OF_CACHE_FLAGS = ("autotune_cache", "autotuner_cache", "autotune_results")
-_JAX_LIBRARIES = (
-    "jaxlib/libjax_common.so",
-    "jaxlib/xla_extension.so",
-    "jax_plugins/*/xla_*_plugin.so",
-)
 # The libraries that compile and tune read variables with these beginnings.
 _READ = ("TF_", "XLA_", "CUDNN_", "CUBLAS", "NVIDIA_TF32", "TRITON_", "CUDA_FORCE", "CUDA_DISABLE")
 # These change no result. XLA_FLAGS is known more exactly from its history.
@@ -50,20 +44,8 @@ def cache_flags(tensorflow: str) -> tuple[list[str], str]:
     flags = [flag for flag in _FLAGS if flag in known]
     if not flags:
         return [], "this TensorFlow has no cache that is safe to use"
-    # JAX reads the same variable in this process, and dies of a flag that it does not know.
-    for folder in sys.path:
-        for pattern in _JAX_LIBRARIES:
-            for library in glob.glob(os.path.join(glob.escape(str(folder)), pattern)):
-                flags = [flag for flag in flags if _contains(library, flag)]
+    flags = [flag for flag in flags if not jax_dies_of(flag, sys.path)]
     return flags, "" if flags else "JAX is installed, and does not know XLA's flag for it"
-
-
-def _contains(library: str, flag: str) -> bool:
-    try:
-        with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            return data.find(flag.encode() + b"\0") >= 0
-    except (OSError, ValueError):
-        return False
 
 
 def has_own_cache(users_flags: str) -> bool:

@@ -1,4 +1,4 @@
-"""The CUDA libraries that PyTorch or JAX would load in this process.
+"""What PyTorch or JAX would share with TensorFlow in this process: libraries, and XLA_FLAGS.
 
 A process holds one library of each name, and whoever asks later gets the first one's.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .._util import elf
@@ -20,6 +20,11 @@ _FRAMEWORKS = {
     "torch": ("PyTorch", "lib/libtorch_cuda*.so"),
     "jax_plugins": ("JAX", "xla_cuda*/xla_cuda_plugin.so"),
 }
+_XLA_IN_JAX = (
+    "jaxlib/libjax_common.so",
+    "jaxlib/xla_extension.so",
+    "jax_plugins/*/xla_*_plugin.so",
+)
 
 
 class Claim(NamedTuple):
@@ -52,6 +57,27 @@ def find_claims(needs: Needs) -> dict[str, Claim]:
                 claim = Claim(framework, os.path.normpath(path), _cuda_of(users), users)
                 claims.setdefault(family, claim)
     return claims
+
+
+def jax_dies_of(flag: str, python_path: Iterable[str]) -> bool:
+    """JAX reads XLA_FLAGS too, and aborts at a flag that it does not know."""
+    name = flag.lstrip("-").partition("=")[0]
+    return any(
+        not _has_string(library, name)
+        for folder in python_path
+        for pattern in _XLA_IN_JAX
+        for library in glob.glob(os.path.join(glob.escape(str(folder)), pattern))
+    )
+
+
+def _has_string(library: str, text: str) -> bool:
+    import mmap
+
+    try:
+        with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return data.find(text.encode() + b"\0") >= 0
+    except (OSError, ValueError):
+        return False
 
 
 def _installed(needs: Needs) -> Iterator[tuple[str, tuple[str, ...]]]:

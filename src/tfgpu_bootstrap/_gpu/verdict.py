@@ -44,6 +44,11 @@ class Verdict(NamedTuple):
         return [gpu for gpu in self.visible if gpu >= self.build.oldest_capability]
 
     @property
+    def uses_kepler(self) -> bool:
+        """Whether the GPU that TensorFlow uses by default is of the K80's generation."""
+        return bool(self.listed) and self.listed[0] < 50
+
+    @property
     def problems(self) -> list[Problem]:
         """Those of a GPU block if it is the one that TensorFlow uses by default."""
         if self.visible and 0 < self.driver // 1000 < self.build.cuda[0]:

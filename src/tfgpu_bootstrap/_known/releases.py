@@ -81,6 +81,16 @@ class Release(NamedTuple):
         """At a function that XLA compiles. Later releases raise an error, or do without."""
         return self.number < (2, 5)
 
+    @property
+    def flags_for_kepler(self) -> list[str]:
+        """Without them, XLA asks cuBLAS for a matrix product in a way that those GPUs lack."""
+        if not (2, 12) <= self.number <= (2, 14):
+            return []
+        flags = ["--xla_gpu_enable_xla_runtime_executable=false"]
+        if self.number == (2, 14):  # Its autotuner aborts where no such way works.
+            flags.append("--xla_gpu_autotune_level=0")
+        return flags
+
     def fails_at_fused_convolutions(self, cudnn: Version) -> bool:
         return bool(self.wanted_cudnn) and (9, 0) <= cudnn < (9, 6)
 
