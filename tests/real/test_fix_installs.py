@@ -112,7 +112,7 @@ def test_where_it_runs_nothing_changes_and_no_network_is_needed(machine, release
 
 
 @slow
-@pytest.mark.parametrize("hardware", [*MACHINES.values(), (70, 11040)], ids=str)
+@pytest.mark.parametrize("hardware", [*MACHINES.values(), (70, 11040), (37, 11040)], ids=str)
 def test_an_empty_environment(machine, hardware):
     environment = environments.new_environment(machine.folder / "env")
     become(machine, *hardware)

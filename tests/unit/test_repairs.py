@@ -7,7 +7,7 @@ import pytest
 from support import fakes
 from tfgpu_bootstrap import _problems as problems
 from tfgpu_bootstrap._known.gpus import capability_of, cuda_of
-from tfgpu_bootstrap._known.releases import RELEASES, release_of
+from tfgpu_bootstrap._known.releases import LAST_FOR_WINDOWS, RELEASES, release_of
 from tfgpu_bootstrap._repairs import Environment, Interpreter, Situation, look_at, plan_repairs
 from tfgpu_bootstrap._repairs.projects import Line, Place, Project
 from tfgpu_bootstrap._repairs.versions import Build, agree, build_of
@@ -134,6 +134,33 @@ def test_numpy_moves_with_tensorflow_unless_another_package_holds_it():
 
 def test_one_plan_serves_an_old_and_a_new_gpu():
     assert commands(plan(22, [120, 70], wrong={"lacking": ["cudnn"]})) == [[*UV, OLD_CUDNN]]
+
+
+@pytest.mark.parametrize(("minor", "oldest"), [(14, "8.7"), (13, "8.6")])
+def test_a_k80_gets_a_cudnn_that_has_code_for_it(minor, oldest):
+    installed = {"nvidia-cublas-cu11": "11.11.3.6"}
+    steps = plan(minor, [37], 11040, wrong={"lacking": ["cudnn"]}, installed=installed)
+    assert commands(steps) == [[*UV, f"nvidia-cudnn-cu11<8.8,>={oldest}"]]
+
+
+def test_a_k80_gets_that_cudnn_at_once_in_an_empty_environment():
+    words = [word for command in commands(plan(None, [37], 11040)) for word in command]
+    assert [word for word in words if "cudnn" in word] == ["nvidia-cudnn-cu11<8.8,>=8.7"]
+
+
+def test_conda_has_no_such_cudnn_for_2_13_so_it_comes_as_a_wheel():
+    build = BUILDS[13]._replace(from_conda=True)
+    situation = Situation(PLAIN._replace(conda="conda"), build, [37], 11040)
+    steps = plan_repairs(with_wrong(situation, {"lacking": ["cudnn"]}))
+    assert commands(steps) == [[*UV, "nvidia-cudnn-cu11<8.8,>=8.6"]]
+
+
+def test_on_windows_such_a_cudnn_comes_only_from_nvidia():
+    build = build_of(LAST_FOR_WINDOWS, on_windows=True)
+    situation = Situation(PLAIN._replace(on_windows=True), build, [35], 11040)
+    steps = plan_repairs(with_wrong(situation, {"lacking": ["cudnn"]}))
+    assert commands(steps) == []
+    assert "cuDNN 8.7 or earlier" in said(steps)
 
 
 def test_a_gpu_that_no_release_shares_with_the_first_is_to_be_hidden():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .. import _problems as problems
 from .._known import compilers
 from .._known.compilers import cuda_name
+from .._known.libraries import FIRST_AFTER_KEPLER
 from .._known.releases import Release
 from .._problems import Problem
 from .._util.text import Version, dotted
@@ -46,7 +47,7 @@ class Verdict(NamedTuple):
     @property
     def uses_kepler(self) -> bool:
         """Whether the GPU that TensorFlow uses by default is of the K80's generation."""
-        return bool(self.listed) and self.listed[0] < 50
+        return bool(self.listed) and self.listed[0] < FIRST_AFTER_KEPLER
 
     @property
     def problems(self) -> list[Problem]:

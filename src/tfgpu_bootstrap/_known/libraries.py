@@ -88,9 +88,11 @@ LAYOUTS = {
     ),
 }
 
+FIRST_CUDNN_WITHOUT_KEPLER = (8, 8)  # Seen in the wheels.
+FIRST_AFTER_KEPLER = 50
 # cuDNN 9.11 dropped the GPUs below 7.5 (conda-forge/cudnn-feedstock, issue 124). This serves
 # where its files cannot tell, as on Windows.
-_OLDEST_FOR_CUDNN = {(9, 11): 75, (9, 0): 50}
+_OLDEST_FOR_CUDNN = {(9, 11): 75, FIRST_CUDNN_WITHOUT_KEPLER: FIRST_AFTER_KEPLER}
 OLDEST_GPU_OF_CURRENT_CUDNN = max(_OLDEST_FOR_CUDNN.values())
 LAST_CUDNN_FOR_OLD_GPUS = "9.10.2.21"
 # cuDNN 8's support matrix ends at this GPU, and NVIDIA promises later ones only from cuDNN 9.

@@ -10,6 +10,8 @@ from packaging.specifiers import SpecifierSet
 from .._known.compilers import NEWEST_PTXAS_12
 from .._known.libraries import (
     ADD_ONS,
+    FIRST_AFTER_KEPLER,
+    FIRST_CUDNN_WITHOUT_KEPLER,
     LAST_CUDNN_FOR_OLD_GPUS,
     LAYOUTS,
     LIBRARIES,
@@ -83,10 +85,17 @@ def for_the_gpus(component: str, build: Build, gpus: Sequence[int]) -> str:
             return f"=={LAST_CUDNN_FOR_OLD_GPUS}"
         if build.release.wanted_cudnn:
             return f">={dotted(build.release.wanted_cudnn)},<10"
+    if component == "cudnn" and needs_cudnn_for_kepler(build, gpus) and not build.on_windows:
+        return f"<{dotted(FIRST_CUDNN_WITHOUT_KEPLER)},>={dotted(build.cudnn)}"
     if component == "nccl" and oldest < NCCLS_OLDEST_GPU:
         return NCCL_FOR_OLD_GPUS
     later = {"cuda_nvcc": f">={dotted(NEWEST_PTXAS_12)}", "nccl": NCCL_FOR_LATER_GPUS}
     return later.get(component, "") if _has_later_gpu(build, gpus) else ""
+
+
+def needs_cudnn_for_kepler(build: Build, gpus: Sequence[int]) -> bool:
+    could_take_one = (8,) <= build.cudnn < FIRST_CUDNN_WITHOUT_KEPLER
+    return could_take_one and any(gpu < FIRST_AFTER_KEPLER for gpu in gpus)
 
 
 def for_speed(component: str, build: Build, gpus: Sequence[int]) -> str:

@@ -17,6 +17,8 @@ from .supply import Supply, Wheel
 from .tools import Step
 from .versions import Build
 
+_LAST_OF_CONDA_FOR_KEPLER = (8, 4)  # conda-forge's next cuDNN is 8.8.
+
 
 def for_the_wheels(situation: Situation, build: Build) -> Iterator[Step]:
     environment = situation.environment
@@ -30,6 +32,12 @@ def for_the_wheels(situation: Situation, build: Build) -> Iterator[Step]:
                 f"No other {component} is fetched, as it would take the place of {owner}'s. "
                 "If TensorFlow needs another, give it an environment of its own."
             )
+    if "cudnn" in named and _has_no_cudnn_for_kepler(situation, build):
+        named.remove("cudnn")
+        yield Step(
+            "Install cuDNN 8.7 or earlier from NVIDIA's site. "
+            "Its wheels for Windows have no code for a Kepler GPU."
+        )
     if not named and not situation.uses_store:
         return
     if environment.is_jetson:
@@ -40,6 +48,11 @@ def for_the_wheels(situation: Situation, build: Build) -> Iterator[Step]:
         yield from _with_wheels(situation, build, named)
     if "cudnn" in named:
         yield from caveats(build, situation.gpus)
+
+
+def _has_no_cudnn_for_kepler(situation: Situation, build: Build) -> bool:
+    is_needed = versions.needs_cudnn_for_kepler(build, situation.gpus)
+    return is_needed and build.on_windows and not _uses_conda(situation, build)
 
 
 def _uses_conda(situation: Situation, build: Build) -> bool:
@@ -56,11 +69,14 @@ def _is_newer_cufft(situation: Situation, build: Build, component: str) -> bool:
 
 def _with_conda(situation: Situation, build: Build, named: Sequence[str]) -> Iterator[Step]:
     is_shared = bool(situation.environment.project)
+    is_for_kepler = versions.needs_cudnn_for_kepler(build, situation.gpus)
 
     def is_a_wheel(component: str) -> bool:
         if component == "cuda_nvcc" and build.cuda[0] < 12:  # conda-forge has no such ptxas.
             return bool(build.wheel(component))
         if _is_newer_cufft(situation, build, component):  # conda's would move the whole toolkit.
+            return True
+        if component == "cudnn" and build.cudnn > _LAST_OF_CONDA_FOR_KEPLER and is_for_kepler:
             return True
         return is_shared and versions.is_special(component, build, situation.gpus)
 
