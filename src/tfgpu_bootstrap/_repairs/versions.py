@@ -86,6 +86,7 @@ def for_the_gpus(component: str, build: Build, gpus: Sequence[int]) -> str:
         if build.release.wanted_cudnn:
             return f">={dotted(build.release.wanted_cudnn)},<10"
     if component == "cudnn" and needs_cudnn_for_kepler(build, gpus) and not build.on_windows:
+        # The upper bound leads, since versions that start with ">" are taken to allow the newest.
         return f"<{dotted(FIRST_CUDNN_WITHOUT_KEPLER)},>={dotted(build.cudnn)}"
     if component == "nccl" and oldest < NCCLS_OLDEST_GPU:
         return NCCL_FOR_OLD_GPUS
