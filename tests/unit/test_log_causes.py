@@ -117,6 +117,29 @@ def test_a_shortage_has_the_figures_of_its_log(log, figures):
     assert figures in explain(log).checks[0].summary
 
 
+EARLIER = shortage("64.00MiB", "1.00GiB", "22.00GiB")
+LATER = shortage("2.00GiB", "7.00GiB", "8.00GiB")
+
+
+@pytest.mark.parametrize(
+    "work", [STEP, STEP * CHUNK, STEP + "\n" * 2 * CHUNK], ids=["short", "long", "then silent"]
+)
+def test_the_figures_are_not_those_of_a_shortage_that_the_run_survived(work):
+    (check,) = explain(EARLIER + work + LATER + EARLIER).checks
+    assert "2 GiB for `dense/MatMul`. 7 of 8 GiB were in use" in check.summary
+    assert "smaller batch" in check.fix
+
+
+def test_a_later_shortage_shows_in_its_tensor_where_the_allocator_is_silenced():
+    error = "OOM when allocating tensor with shape[{},64] and type float\n"
+    assert "[8,64]" in explain(error.format(512) + STEP + error.format(8)).checks[0].summary
+
+
+def test_output_that_is_flushed_before_the_traceback_does_not_split_a_shortage():
+    log = f"{LATER}{STEP}{TRACEBACK}Out of memory while trying to allocate 2147483904 bytes."
+    assert "7 of 8 GiB were in use" in explain(log).checks[0].summary
+
+
 def test_a_figure_is_read_whole_wherever_the_reading_pauses():
     for shift in range(36, 52):
         log = "\n" * (CHUNK - shift) + "Out of memory while trying to allocate 4294967296 bytes."

@@ -150,7 +150,7 @@ def scan_log(chunks: Iterable[str]) -> Scan:
         for hit in hits:
             _count_known(scan, hit, fatal_lines, end, offset)
         if _has_memory_sign(scan):
-            shortage.read(window, end)
+            shortage.read(window, end, offset, functools.partial(progress.steps, window, offset))
         for line, previous_end in _unknown_lines(hits, lines):
             if line.start < end:
                 _count_unknown(scan, window.text, line, previous_end, offset)
@@ -341,6 +341,11 @@ class _ProgressReader:
         self._last_finish = max(self._last_finish, _last_end(_FINISHED, window, offset))
         last_step = _last_end(_WORKING, window, offset)
         self._last_work = max(self._last_work, self._last_finish, last_step)
+
+    def steps(self, window: Window, offset: int) -> list[int]:
+        """Lists the positions of the work in a window that is not read yet, and the last before."""
+        ends = [offset + match.end() for pattern in _WORKING for match in pattern.find(window)]
+        return sorted([self._last_work, *ends])
 
     def has_training(self) -> bool:
         """Tells whether training began, even if no step of it ended."""

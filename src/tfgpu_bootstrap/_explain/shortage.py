@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
+from bisect import bisect
+from typing import Callable
 
 from .messages import FIGURES, expand
 from .text import Pattern, Window
@@ -16,19 +19,43 @@ _SMALLEST_OWN_LIMIT = 600 * 2**20
 
 
 class ShortageReader:
-    """Gathers each figure's first value, since later failures only follow from the first."""
+    """Gathers the figures of the last shortage: each one's first value, as the rest follow from it.
+
+    A run can survive a shortage, as in a notebook. Another one begins where the run has done more
+    work, and then fails at another request or tensor.
+    """
 
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
+        self._last_position = -1
+        self._went_on = False
 
-    def read(self, window: Window, end: int) -> None:
-        """Notes the figures that start before `end`. A later one may be cut off in this window."""
-        for name, pattern in _patterns():
-            if name in self._values:
-                continue
-            matches = pattern.find(window)
-            if matches and matches[0].start() < end:
-                self._values[name] = matches[0]["value"]
+    def read(self, window: Window, end: int, offset: int, work: Callable[[], list[int]]) -> None:
+        """Notes the figures that start before `end`. A later one may be cut off in this window.
+
+        `work` lists the positions in the log at which work was done, in order.
+        """
+        found = sorted(
+            (offset + match.start(), name, match["value"])
+            for name, pattern in _patterns()
+            for match in pattern.find(window)
+            if match.start() < end
+        )
+        steps = work() if found else []
+        for position, name, value in found:
+            if self._values and bisect(steps, position) > bisect(steps, self._last_position):
+                self._went_on = True
+            if self._went_on and self._is_of_another_shortage(name, value):
+                self._values, self._went_on = {}, False
+            self._values.setdefault(name, value)
+            self._last_position = position
+
+    def _is_of_another_shortage(self, name: str, value: str) -> bool:
+        # Work alone does not tell, as Python flushes stdout between the dump and the traceback.
+        earlier = self._values.get(name, value)
+        if name == "request":  # The allocator rounds it, and the exception does not.
+            return not math.isclose(_parse_size(value), _parse_size(earlier), rel_tol=0.05)
+        return name == "shape" and value != earlier
 
     def figures(self) -> dict[str, str]:
         """Returns the figures as a report words them."""
