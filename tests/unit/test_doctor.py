@@ -205,6 +205,7 @@ def test_a_blackwell_gpu_needs_a_ptxas_that_knows_it(install, gpus):
 
 def test_2_22_on_a_b200_needs_another_release(install):
     release(install, "2.22.0")
+    fakes.distribution(install.site, "numpy", "2.3.0")  # Python 3.8's own is too old for it.
     advice = {8: "2.13.1", 9: "2.20.0"}.get(sys.version_info.minor, "2.21.0")
     diagnosed(install, "gpu-support", "XLA aborts", advice, GPUSIM_CC=100)
 

@@ -54,9 +54,6 @@ def test_a_job_that_is_busy_in_pure_python_is_not_told_to_prefetch(machine):
     body = "end = time.monotonic() + 2\nwhile time.monotonic() < end: pass"
     usage = assert_cause(lambda: watch(machine, body, GPUSIM_UTIL=10), "one-thread")
     assert "prefetch" not in usage["advice"]
-    first_sentence = usage["advice"].partition(". ")[0]
-    assert "larger batch" in first_sentence
-    assert "steps_per_execution" in first_sentence
 
 
 def test_a_load_that_changes(machine):

@@ -70,6 +70,13 @@ def test_the_cause_and_its_figure(load, cause, words):
     assert found["figures"].get("cpu_cores") == (load and load[0])
 
 
+def test_one_thread_is_first_told_what_helps_a_small_model():
+    advice = usage(*[(10, cpu(1, 16, 0.99))] * 9).to_dict()["advice"]
+    first_sentence = advice.partition(". ")[0]
+    assert "larger batch" in first_sentence
+    assert "steps_per_execution" in first_sentence
+
+
 @pytest.mark.parametrize("percent", [0, 95])
 def test_only_a_gpu_that_waits_gets_a_cause(percent):
     assert cause_of(cpu(1, 16, 1), percent) is None
