@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 
 import pytest
@@ -6,6 +7,14 @@ import pytest
 from support import cache, fakes
 from support.environments import Environment
 from support.machine import Machine
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_receive_signals():
+    """`nohup` and a script's `&` ignore signals. Children inherit that, but not a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
