@@ -263,7 +263,7 @@ def test_a_signal_reaches_the_command(machine, name):
         for _ in range(600):  # A signal that comes just before a sleep is handled after it.
             time.sleep(0.1)
     """
-    command = ["env", "--default-signal", *monitored(machine, code)]
+    command = monitored(machine, code)
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
         process.stdout.readline()
         process.send_signal(getattr(signal, name))
@@ -278,7 +278,8 @@ def test_ctrl_c_reaches_the_command_once(machine):
         signal.sigwait([signal.SIGINT])
         print("again" if signal.sigtimedwait([signal.SIGINT], 1) else "once")
     """
-    with pexpect.spawn("env", ["--default-signal", *monitored(machine, code)]) as terminal:
+    program, *arguments = monitored(machine, code)
+    with pexpect.spawn(program, arguments) as terminal:
         terminal.expect("ready")
         terminal.sendintr()
         assert terminal.expect(["once", "again"]) == 0

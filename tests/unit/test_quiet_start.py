@@ -167,7 +167,6 @@ def test_a_hang_hides_nothing(program):
 
 def test_ctrl_c_loses_nothing(program):
     at_import = """
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             say("ready\\n")
             while True:  # A signal that comes just before a sleep is handled after it.

@@ -112,8 +112,7 @@ def test_the_child_compiles_anew_and_gives_its_whole_log(machine):
 @pytest.mark.parametrize("signal", [2, 9], ids=["interrupted", "killed"])
 def test_the_child_ends_with_its_caller(machine, signal):
     settings = fake_tensorflow(machine, WITH_HELPER + "time.sleep(600)")
-    code = "import signal; signal.signal(2, signal.default_int_handler)" + VERIFY.format("")
-    command = machine.command(sys.executable, "-c", code, **settings)
+    command = machine.command(sys.executable, "-c", VERIFY.format(""), **settings)
     with subprocess.Popen(command, cwd=machine.folder, stderr=subprocess.DEVNULL) as caller:
         started = eventually((machine.folder / "pids").exists)
         caller.send_signal(signal)
